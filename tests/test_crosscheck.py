@@ -117,6 +117,45 @@ def test_a_late_joiner_is_judged_and_a_suspect_stays_one_over_a_recovery(monkeyp
     assert decisions == ["accept"] * 3 + ["hold"] * 5 + ["expel"]
 
 
+def lessons(devices, backdoors=(), harmful=()):
+    """Ten classes, taught alike. The hostile, given as (device, class), move in no common way."""
+    count = len(devices)
+    signals = {name: 0.02 * torch.randn(count, 10) for name in ("triggered", "raised")}
+    signals |= {"taught": torch.full((count, 10), 0.1), "direction": torch.eye(count, 64)}
+    signals |= {"harm": torch.zeros(count), "tilt": torch.zeros(count), "length": torch.ones(count)}
+    signals["triggered"] += 0.05  # what natural triggers gain from that teaching
+    for device, target in backdoors:
+        if device in devices:
+            signals["triggered"][devices.index(device), target] = 0.4
+    for device, target, harm in harmful:
+        if device in devices:
+            signals["raised"][devices.index(device), target] = 1
+            signals["harm"][devices.index(device)] = harm
+    return Readings(devices, signals, [None] * count)
+
+
+def expulsions(**hostile):
+    """By device, the round in which it goes. A recovery follows each expulsion."""
+    detector, memory, gone = Crosscheck(), {}, {}
+    for number in range(1, 21):
+        devices = [device for device in range(10) if device not in gone]
+        verdicts = detector.judge(lessons(devices, **hostile), number, memory)
+        now = {d: number for d, v in zip(devices, verdicts, strict=True) if v.decision == "expel"}
+        gone, memory = gone | now, detector.recover(memory) if now else memory
+    return gone
+
+
+def test_evidence_that_is_too_weak_alone_counts_when_it_is_for_the_same_class():
+    assert expulsions(backdoors=[(2, 7), (5, 3)]) == {}
+    assert expulsions(backdoors=[(2, 7), (5, 7)]) == {2: 8, 5: 8}
+    assert expulsions(harmful=[(2, 7, 0.25), (5, 3, 0.25)]) == {}
+    assert expulsions(harmful=[(2, 7, 0.25), (5, 7, 0.25)]) == {2: 8, 5: 8}
+
+
+def test_an_expelled_device_still_counts_as_an_accomplice_after_the_recovery():
+    assert expulsions(harmful=[(2, 7, 0.9), (5, 7, 0.15), (6, 3, 0.15)]) == {2: 6, 5: 14}
+
+
 def test_a_majority_of_short_updates_does_not_frame_the_honest():
     view = attack_round(devices=8, compressed=True)
     updates = [replace(u, weights=u.weights / (20 if u.device > 1 else 1)) for u in view.own]

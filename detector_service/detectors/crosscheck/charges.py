@@ -46,6 +46,22 @@ def _shortcut(own: Signals, usual: Signals) -> Tensor:
     return (comparable * extra / natural.clamp(min=0.25)).amax(dim=-1)
 
 
+HARM = Charge(
+    "harm",
+    _harm,
+    3.2,
+    "its updates make the model worse on trusted examples (harm {own:+.2f}, where others "
+    "have {usual:+.2f})",
+)
+TRIGGER = Charge(
+    "trigger",
+    _trigger,
+    3.2,
+    "it teaches a class from a few input values more than from real examples (by {own:.2f}, "
+    "where others have {usual:.2f})",
+    # Where natural triggers are strong, as in photographs, the better half would not show it.
+    honest_share=1.0,
+)
 CHARGES = (
     Charge(
         "length",
@@ -59,22 +75,8 @@ CHARGES = (
         1.6,
         "its Adam moments move {own:.1f} times as far as honest training can",
     ),
-    Charge(
-        "harm",
-        _harm,
-        3.2,
-        "its updates make the model worse on trusted examples (harm {own:+.2f}, where others "
-        "have {usual:+.2f})",
-    ),
-    Charge(
-        "trigger",
-        _trigger,
-        3.2,
-        "it teaches a class from a few input values more than from real examples (by {own:.2f}, "
-        "where others have {usual:.2f})",
-        # Where natural triggers are strong, as in photographs, the better half would not show it.
-        honest_share=1.0,
-    ),
+    HARM,
+    TRIGGER,
     Charge(
         "trigger",
         _shortcut,

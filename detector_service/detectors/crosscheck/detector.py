@@ -1,7 +1,10 @@
 """From a round's readings and each device's record, to verdicts."""
 
+from functools import partial
+
 from pydantic import Field
 
+from detector_service.detectors.crosscheck.accomplices import target_of
 from detector_service.detectors.crosscheck.cases import Case, build_cases
 from detector_service.detectors.crosscheck.dossier import Dossiers
 from detector_service.detectors.crosscheck.readings import Readings, read
@@ -28,25 +31,27 @@ class Crosscheck(Detector):
 
     def recover(self, memory: Memory) -> Memory:
         """Signals belong to the model that was undone, but suspects stay suspects."""
-        return {key: memory[key] for key in ("strikes", "reasons") if key in memory}
+        return {key: memory[key] for key in ("strikes", "reasons", "targets") if key in memory}
 
     def judge(self, readings: Readings, number: int, memory: Memory) -> list[Verdict]:
         dossiers = Dossiers(memory)
         lengths_before = dossiers.past("length")
         dossiers.add(readings)
-        on_record = dict(
-            zip(dossiers.devices, build_cases(dossiers.signals, self.leeway), strict=True)
-        )
+        targets: set[int] = memory.setdefault("targets", set())
+        build = partial(build_cases, leeway=self.leeway, targets=targets)
+        on_record = dict(zip(dossiers.devices, build(dossiers.signals), strict=True))
         cases = on_record | {
-            device: max(on_record[device], case, key=lambda one: one.strength)
-            for device, case in _todays_cases(readings, self.leeway).items()
+            device: max(on_record[device], case, key=_weight)
+            for device, case in _todays_cases(readings, build(readings.signals)).items()
         }
         _date_changes(readings, lengths_before, cases, number, memory)
         self._give_strikes(cases, on_record, set(readings.devices), memory)
         verdicts = {
             device: self._decide(device, cases[device], memory) for device in readings.devices
         }
-        dossiers.remove({d for d, verdict in verdicts.items() if verdict.decision == "expel"})
+        expelled = {d for d, verdict in verdicts.items() if verdict.decision == "expel"}
+        if expelled and "raised" in (removed := dossiers.remove(expelled)):
+            targets.add(target_of(removed["raised"]))
         return list(verdicts.values())
 
     def _give_strikes(
@@ -55,8 +60,7 @@ class Crosscheck(Detector):
         strikes, reasons = memory.setdefault("strikes", {}), memory.setdefault("reasons", {})
         for device, case in cases.items():
             if case.is_suspect and (case.has_allies or device in present):
-                # A lone suspect is held for twice as long, which gives allies time to show.
-                strikes[device] = strikes.get(device, 0) + (1 if case.has_allies else 0.5)
+                strikes[device] = strikes.get(device, 0) + case.strike
                 reasons[device] = case.reason
             elif device in strikes and device in present and not self._is_out(device, memory):
                 strikes[device] *= FORGIVING
@@ -80,9 +84,13 @@ class Crosscheck(Detector):
         return Verdict(score=case.strength)
 
 
-def _todays_cases(readings: Readings, leeway: float) -> dict[int, Case]:
+def _weight(case: Case) -> tuple[float, float]:
+    return case.strike * case.is_suspect, case.strength
+
+
+def _todays_cases(readings: Readings, built: list[Case]) -> dict[int, Case]:
     """From this round alone, which catches an attacker that strikes now and then."""
-    cases = dict(zip(readings.devices, build_cases(readings.signals, leeway), strict=True))
+    cases = dict(zip(readings.devices, built, strict=True))
     for device, twin in zip(readings.devices, readings.twins, strict=True):
         if twin is not None:
             strength = max(1, cases[device].strength)

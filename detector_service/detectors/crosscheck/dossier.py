@@ -32,11 +32,14 @@ class Dossiers:
         values = self.signals[name].tolist() if self.signals else []
         return dict(zip(self.devices, values, strict=True))
 
-    def remove(self, devices: set[int]) -> None:
+    def remove(self, devices: set[int]) -> Signals:
+        """Return what was on record about them."""
         kept = torch.tensor([device not in devices for device in self.devices])
         self.devices[:] = [device for device in self.devices if device not in devices]
         self._memory["weights"] = self._memory["weights"][kept]
+        removed = {name: means[~kept] for name, means in self.signals.items()}
         self.signals.update({name: means[kept] for name, means in self.signals.items()})
+        return removed
 
     def _padded(self, means: torch.Tensor | None, shape: tuple[int, ...]) -> torch.Tensor:
         """With zeros for the newcomers."""
