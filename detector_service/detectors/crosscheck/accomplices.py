@@ -8,6 +8,8 @@ from torch import Tensor
 from detector_service.detectors.crosscheck.charges import HARM, TRIGGER, Charge
 from detector_service.detectors.crosscheck.readings import Signals
 
+SMALL_FLEET = range(4, 41)
+"""In a larger one a coalition shows by itself, and picking off a part of it would hide the rest."""
 CORE_STRENGTH = 1.5
 """Honest devices stand out now and then, but seldom for the same class. So where a tenth of the
 fleet, and at least two, stand out this far for one class, others need a strength of only 1."""
@@ -21,7 +23,7 @@ def as_accomplices(
     `targets` are the classes that expelled devices worked for.
     """
     count = len(numbers[charge.signal])
-    if charge not in (HARM, TRIGGER) or count < 4:
+    if charge not in (HARM, TRIGGER) or count not in SMALL_FLEET:
         return torch.zeros(count)
     strengths = _harm_by_class(numbers, usual) if charge is HARM else _trigger_by_class(numbers)
     core = strengths.topk(max(2, count // 10), dim=0).values[-1] / CORE_STRENGTH
