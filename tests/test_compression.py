@@ -62,7 +62,23 @@ def test_ternary_sends_signs_of_the_largest_with_one_magnitude_a_tensor():
     for own, exact in zip(sent.split(LAYOUT.sizes), weights.split(LAYOUT.sizes), strict=True):
         expected = exact[own != 0].sign() * exact[own != 0].abs().mean()
         torch.testing.assert_close(own[own != 0], expected, rtol=2**-8, atol=0)
-    assert through(Ternary(warm_rounds=10), weights, number=15).count_nonzero() == 150
+
+
+@pytest.mark.parametrize(("number", "entries"), [(10, 100), (20, 800), (500, 1200)])
+def test_ternary_messages_grow_after_the_warm_rounds(number, entries):
+    algorithm = Ternary(warm_rounds=10, growth=12)
+    assert through(algorithm, torch.randn(LAYOUT.size), number=number).count_nonzero() == entries
+    assert algorithm.max_entries(LAYOUT) == 1200
+
+
+@pytest.mark.parametrize(("pullback", "least", "most"), [(0.25, -0.1, 0.3), (0, 0.8, 1.2)])
+def test_the_aggregator_takes_back_an_early_step_that_devices_do_not_renew(pullback, least, most):
+    algorithm, memory = Ternary(momentum=0, boost=1, warm_rounds=10, pullback=pullback), {}
+    (early, later), weights = torch.randn(2, LAYOUT.size), torch.zeros(LAYOUT.size)
+    for number, change in enumerate([early] + [0 * later] * 9 + [later, -later] * 15, start=1):
+        chunks = algorithm.encode_change(change, memory, LAYOUT, RoundId(round=number))
+        add_change(weights, chunks, LAYOUT)
+    assert least < weights @ early / (early @ early) < most
 
 
 def test_the_aggregator_sends_later_what_it_cannot_send_now():

@@ -1,7 +1,9 @@
 import math
 
+import torch
 from pydantic import Field
 from torch import Tensor
+from torch.nn import functional
 
 from fedrange.api.algorithm import Algorithm
 from fedrange.codecs.changes import add_change
@@ -16,7 +18,6 @@ from fedrange.v1.round_pb2 import RoundId
 from fedrange.v1.tensors_pb2 import TensorChunk
 
 MIN_UP, MIN_DOWN = 100, 400  # with fewer entries, a message is mostly framing
-MAX_GROWTH = 8.0
 BOOSTED_DENSITY = 0.001
 
 
@@ -30,7 +31,11 @@ class Ternary(Algorithm):
     down: float = Field(0.0028, gt=0, le=1)
     """The share of the weights in a round's download at first, or 400 if that is more."""
     warm_rounds: int = Field(60, ge=1)
-    """After this many rounds, messages grow with the round, to 8 times, and `boost` fades."""
+    """After this many rounds, messages grow, `boost` fades and `pullback` begins."""
+    growth: float = Field(32.0, ge=1)
+    """Messages grow with the cube of the round, up to this many times their first size."""
+    pullback: float = Field(0.25, ge=0, lt=1)
+    """A step back towards the first model, as a share of the length of the devices' mean update."""
     boost: float = Field(2.0, ge=1, le=100)
     """The aggregator's step size at first, for uploads of 0.1% or less. Denser ones get less."""
     momentum: float = Field(0.5, ge=0, lt=1)
@@ -39,7 +44,7 @@ class Ternary(Algorithm):
     """Entries compete by magnitude over their tensor's size to this power."""
 
     def max_entries(self, layout: Layout) -> int:
-        return _entries(self.up, MIN_UP, MAX_GROWTH, layout)
+        return _entries(self.up, MIN_UP, self.growth, layout)
 
     def encode(
         self, updates: list[Update], layout: Layout, round_id: RoundId
@@ -56,15 +61,20 @@ class Ternary(Algorithm):
         boost = self.boost * min(1, math.sqrt(BOOSTED_DENSITY / density)) / growth
         velocity = memory["velocity"] = change + self.momentum * memory.get("velocity", 0)
         owed = memory.get("residual", 0) + max(boost, 1 - self.momentum) * velocity
+        moved = memory.get("moved", torch.zeros_like(change))
+        if round_id.round > self.warm_rounds:
+            # The coarse early steps leave a model that overfits, and training alone keeps them.
+            owed -= self.pullback * change.norm() * functional.normalize(moved, dim=0)
         (chunks,) = self._compress(
             owed[None], _entries(self.down, MIN_DOWN, growth, layout), layout
         )
         memory["residual"] = add_change(owed, chunks, layout, sign=-1)
+        memory["moved"] = add_change(moved.clone(), chunks, layout)
         return chunks
 
     def _growth(self, round_id: RoundId) -> float:
         """The last points of accuracy lie in many small changes, which take larger messages."""
-        return min(MAX_GROWTH, max(1, round_id.round / self.warm_rounds))
+        return min(self.growth, max(1, round_id.round / self.warm_rounds) ** 3)
 
     def _compress(self, rows: Tensor, keep: int, layout: Layout) -> list[list[TensorChunk]]:
         # A weight of a small tensor, such as a first filter, matters more than one of a large.
