@@ -165,12 +165,13 @@ class Scorer:
             ).model_dump_json()
         state = {"progress": progress.to_tree(), "tally": vars(self._tally)}
         table = self._table_length, booking.rows
-        with self._monitor.phase("checkpoint"):
-            self._checkpoints.commit(Checkpoint(bundle.run, state, self.summary, lines, table))
-        self._table_length += len(booking.rows.encode())
+        # Before the commit, so that whoever sees the round also finds it in the log.
         log.info(
             "attempt %d, round %d: accuracy %.4f", record.attempt, record.round, record.accuracy
         )
+        with self._monitor.phase("checkpoint"):
+            self._checkpoints.commit(Checkpoint(bundle.run, state, self.summary, lines, table))
+        self._table_length += len(booking.rows.encode())
 
     def complete(self, state: State, accounts: dict[int, Account]) -> None:
         self._checkpoints.write_traffic(self._table_length, self._book(Traffic(accounts)).rows)
