@@ -16,6 +16,8 @@ import yaml
 from docker.types import Mount
 from lab import FEDRANGE, PATIENCE, outcome, wait_for
 
+import fedrange
+
 
 @pytest.fixture(scope="module")
 def kubectl(lab, tmp_path_factory):
@@ -72,9 +74,13 @@ def test_a_large_fleet_is_admitted_and_a_bad_manifest_is_not(lab, kubectl, tmp_p
     assert 'violate PodSecurity "restricted' in refused.stderr
 
 
-def test_the_manifests_complete_a_run(lab, kubectl, local_demo, tmp_path):
+# Hosts share an indexed Job under the first, and have a Job and a volume each under the second.
+@pytest.mark.parametrize("algorithm", ["ce-fedavg", "ternary"])
+def test_the_manifests_complete_a_run(lab, kubectl, tmp_path, algorithm):
+    local = fedrange.run("demo", {"algorithm.name": algorithm}, tmp_path / "local")
+    assert local.expelled, "equal verdicts would say little"
     out = tmp_path / "deployment"
-    namespace, shown = deploy(lab, kubectl, out)
+    namespace, shown = deploy(lab, kubectl, out, f"algorithm.name={algorithm}")
     for build in re.findall("docker build .*", shown):
         lab.run(*shlex.split(build), cwd=out)
     kinds = "jobs,deployments,services,secrets,configmaps,persistentvolumeclaims"
@@ -100,7 +106,7 @@ def test_the_manifests_complete_a_run(lab, kubectl, local_demo, tmp_path):
         reader = node.start(objects["Deployment", "results"]["spec"]["template"])
         archive = reader.exec_run(["tar", "-C", "/out", "-c", "."]).output
     subprocess.run(["tar", "-x", "--one-top-level=run"], input=archive, cwd=tmp_path, check=True)
-    assert outcome(tmp_path / "run") == outcome(local_demo)
+    assert outcome(tmp_path / "run") == outcome(local.folder)
     assert (tmp_path / "run/scenario.toml").is_file()
 
 
