@@ -150,10 +150,10 @@ def test_an_expelled_devices_poison_does_not_linger_in_the_aggregators_residual(
 
 def test_a_device_whose_first_model_differs_gets_the_weights_and_the_run_goes_on(run):
     result = run({"algorithm.name": "ternary", "model.name": plugin("unseeded")})
-    weights = (
-        result.history[0].bytes.raw_down // 2
-    )  # it was sent twice, the first time as no changes
-    assert result.history[0].bytes.payload_down > weights > 2 * result.history[1].bytes.payload_down
+    first, second = result.history[:2]
+    weights = second.bytes.raw_down / second.participants
+    # Not every device need fetch them, since a host's devices share a copy.
+    assert first.bytes.payload_down > weights > second.bytes.payload_down
 
 
 @pytest.mark.parametrize(
